@@ -11,7 +11,6 @@ from cloudprovider.model.accelerators import is_accelerator
 from cloudprovider.model.errors import Rejected
 from cloudprovider.rpc.expander.ranking import Option, Pod, rank
 from cloudprovider.rpc.expander.servicer import ExpanderServicer
-from cloudprovider.rpc.generated import expander_pb2
 from cloudprovider.rpc.snapshot_store import SnapshotStore
 from tests.support.expander import GENERATIONS, chosen, pod, pods, request
 from tests.support.wired import Wired
@@ -30,8 +29,7 @@ def regular(price, **more):
 
 class Expander(ExpanderServicer):
     def best(self, options, release="1.36", context=WAITING):
-        message = expander_pb2.BestOptionsRequest.FromString(request(options, release))
-        return chosen(self.BestOptions(message, context))
+        return chosen(self.BestOptions(request(options, release), context))
 
     def verdicts(self):
         return [(one.group, one.verdict) for one in self.latest.options]

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import cache
+from typing import ClassVar
 
 import grpc
 
@@ -17,6 +18,7 @@ from cloudprovider.model.errors import Reason, Rejected
 from cloudprovider.model.reports import ChoiceReport, OptionVerdict, RankedOption
 from cloudprovider.rpc.expander.fairness import WaitingPods
 from cloudprovider.rpc.expander.ranking import Option, Pod, rank
+from cloudprovider.rpc.expander.request import read_options
 from cloudprovider.rpc.generated import expander_pb2 as wire
 from cloudprovider.rpc.generated import kubernetes_pb2 as k8s
 from cloudprovider.rpc.pricing import priced_requests
@@ -28,13 +30,16 @@ log = logging.getLogger(__name__)
 class ExpanderServicer:
     """Takes one call at a time."""
 
+    parsers: ClassVar = {"BestOptions": bytes}
+    """The request is decoded piece by piece, as it is read."""
+
     def __init__(self, store: SnapshotStore, gpu_label: Callable[[], str]) -> None:
         self.latest: ChoiceReport | None = None
         self._store = store
         self._gpu_label = gpu_label
         self._waiting = WaitingPods()
 
-    def BestOptions(self, request: wire.BestOptionsRequest, context: grpc.ServicerContext) -> bytes:
+    def BestOptions(self, request: bytes, context: grpc.ServicerContext) -> bytes:
         """After an error the autoscaler gives all the options to its next expander."""
         options = self._options(request, context)
         pods = frozenset[Pod]().union(*(one.pods for one in options))
@@ -49,7 +54,7 @@ class ExpanderServicer:
             options=[wire.Option(nodeGroupId=one.group_id, nodeCount=one.nodes) for one in chosen]
         ).SerializeToString()
 
-    def _options(self, request: wire.BestOptionsRequest, context: grpc.ServicerContext) -> list[Option]:
+    def _options(self, request: bytes, context: grpc.ServicerContext) -> list[Option]:
         snapshot, options = self._store.snapshot, []
         gpu_labels = {self._gpu_label(), *(cloud.gpu_label for cloud in snapshot.clouds.values())}
         weigh = cache(_weigh)
@@ -60,8 +65,7 @@ class ExpanderServicer:
             pod.DiscardUnknownFields()  # What is left of the spec is the same for all the pods of a workload.
             return Pod(pod.metadata.uid, *weigh(pod.spec.SerializeToString(deterministic=True)))
 
-        for one in request.options:
-            pods = frozenset(map(read_pod, one.podBytes or one.pod))
+        for one, pods in read_options(request, read_pod):
             if not context.is_active():
                 raise Rejected(Reason.UNAVAILABLE, "the autoscaler has stopped waiting for the expander")
             group = snapshot.groups.get(one.nodeGroupId)
