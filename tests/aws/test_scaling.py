@@ -391,6 +391,21 @@ class TestWeights:
             harness.delete("g", [named.provider_id])
         assert len(aws.writes) == 1
 
+    def test_a_stale_read_is_not_taken_for_a_lost_increase_to_the_same_capacity(
+        self, harness, rig, aws, group
+    ):
+        group.desired = 12
+        first, second, _ = (group.launch() for _ in range(3))
+        harness.start(rig.connect(), {"overrides": [{"match": {"name": "g"}, "minSize": 2}]})
+        harness.delete("g", [first.provider_id])
+        harness.advance(group.termination_time + 1)
+        aws.fail(SET_DESIRED, HANG_UP)
+        harness.increase("g", 1)
+        aws.stale_reads = 100
+        with pytest.raises(Rejected):
+            harness.delete("g", [second.provider_id])
+        assert len(aws.machines("g")) == 2
+
     def test_a_stale_read_does_not_buy_back_a_heavy_machine(self, harness, aws, start, group):
         group.desired = 12
         named, _ = (group.launch(weight=weight) for weight in (8, 4))

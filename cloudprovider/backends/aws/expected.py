@@ -10,7 +10,7 @@ Such a group's next read or write waits until AWS shows that capacity. In a weig
 
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from cachetools import TLRUCache
 
@@ -30,7 +30,8 @@ class _Left:
     until: float
     earlier: frozenset[int] = frozenset()
     """The desired capacities that a stale description can show."""
-    ended: frozenset[str] = frozenset()
+    ended: Mapping[str, float] = field(default_factory=dict)
+    """Instances that we terminated, and until when a stale description can still count each."""
     accepted: frozenset[str] = frozenset()
     """Of `ended`: those whose termination AWS has accepted."""
     is_checked: bool = False
@@ -58,17 +59,18 @@ class Expected:
 
     def wrote(self, asg: Asg, desired: int, *ended: str, accepted: bool) -> None:
         """The write was accepted, or may have been."""
-        listed = {member.instance_id for member in asg.members}
+        now = self._clock()
         # The fleet takes a starting instance that reappears for a new machine with a reused id.
         was_starting = any(one.state is State.CREATING and one.instance_id in ended for one in asg.members)
         with self._lock:
             last = self._left.get(asg.name, _Left(asg.desired, 0))
+            recent = {name: until for name, until in last.ended.items() if until > now}
             self._left[asg.name] = _Left(
                 desired,
-                self._clock() + READ_LAG,
+                now + READ_LAG,
                 last.earlier | {last.desired, asg.desired},
-                (last.ended & listed).union(ended),
-                (last.accepted & listed).union(ended if accepted else ()),
+                recent | dict.fromkeys(ended, now + READ_LAG),
+                last.accepted.intersection(recent).union(ended if accepted else ()),
                 last.is_checked or was_starting or _cannot_be_counted(asg),
             )
 
