@@ -1,4 +1,7 @@
-"""The time and memory that the expander takes for large requests, in which every option holds every pod."""
+"""The time and memory that the expander takes for large requests, in which every option holds every pod.
+
+No two options have the pods in the same order, which is the most work for the server.
+"""
 
 import time
 
@@ -14,10 +17,13 @@ POD_BYTES = 600
 def main() -> None:
     for pods, options in SIZES:
         groups = [{"name": f"group-{number}", "hourlyPrice": 1 + number} for number in range(options)]
-        placed = b"".join(
+        placed = [
             field(5, pod(f"pod-{number}", {"cpu": "1"}, secret="x" * POD_BYTES)) for number in range(pods)
+        ]
+        request = b"".join(
+            field(1, field(1, group["name"]), field(2, 10), *placed[first:], *placed[:first])
+            for first, group in enumerate(groups)
         )
-        request = b"".join(field(1, field(1, group["name"]), field(2, 10), placed) for group in groups)
         with running(sim(*groups), *EXPANDER) as server:
             client = ExpanderClient(server.expander_address, server.expander_cert.read_bytes())
             began = time.monotonic()

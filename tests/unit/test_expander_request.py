@@ -5,7 +5,7 @@ from google.protobuf.message import DecodeError
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cloudprovider.rpc.expander.request import read_options
+from cloudprovider.rpc.expander.request import MOST_FIELDS, read_options
 from cloudprovider.rpc.generated.expander_pb2 import BestOptionsRequest
 from tests.support.expander import GENERATIONS, field, pods, request
 
@@ -25,7 +25,7 @@ def read(data, read_pod=bytes):
     return [(one.nodeGroupId, one.nodeCount, placed) for one, placed in read_options(data, read_pod)]
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=300)
+@settings(derandomize=True, deadline=None, max_examples=300)
 @given(st.lists(options | unknown_fields, max_size=5))
 def test_fields_may_come_in_any_order_and_unknown_ones_are_skipped(fields):
     data = b"".join(fields * 2)
@@ -35,10 +35,10 @@ def test_fields_may_come_in_any_order_and_unknown_ones_are_skipped(fields):
 
 @pytest.mark.parametrize("release", GENERATIONS)
 def test_a_list_of_pods_is_decoded_once_however_many_options_carry_it(release):
-    everything, some, decoded = pods(3), pods(2), []
-    offered = {"a": (1, everything), "b": (2, some), "longer": (300, everything), "d": (4, some)}
-    assert len(read(request(offered, release), decoded.append)) == 4
-    assert decoded == everything + some
+    lists, decoded = [pods(3), pods(3)[::-1], pods(2)], []
+    offered = {"g" * number: (100 * number, placed) for number, placed in enumerate(lists * 3, 1)}
+    assert len(read(request(offered, release), decoded.append)) == 9
+    assert decoded == [one for placed in lists for one in placed]
 
 
 def test_lists_of_one_size_that_differ_only_at_the_end_are_told_apart():
@@ -47,11 +47,18 @@ def test_lists_of_one_size_that_differ_only_at_the_end_are_told_apart():
     assert read(request(offered)) == [(group, 1, set(placed)) for group, (_, placed) in offered.items()]
 
 
-def test_a_request_that_is_cut_anywhere_is_refused():
-    data = field(1, field(1, "a"), field(2, 300), *(field(5, one) for one in pods(3)))
-    for end in range(1, len(data)):
-        with pytest.raises(DecodeError):
-            read(data[:end])
+def test_an_option_that_is_cut_within_a_field_is_refused():
+    fields = [field(1, "a"), field(2, 300), FIXED_64, *(field(5, one) for one in pods(2))]
+    for index, last in enumerate(fields):
+        for end in range(1, len(last)):
+            with pytest.raises(DecodeError):
+                read(field(1, *fields[:index], last[:end]) + field(3, "x" * 100))
+
+
+@pytest.mark.parametrize("enclose", [bytes, lambda fields: field(1, fields)], ids=["request", "option"])
+def test_fields_past_the_limit_are_refused(enclose):
+    with pytest.raises(DecodeError, match="more than the limit"):
+        read(enclose(field(6, 0) * (MOST_FIELDS + 1)))
 
 
 @pytest.mark.parametrize(
@@ -60,10 +67,9 @@ def test_a_request_that_is_cut_anywhere_is_refused():
         b"\x00\x00",
         b"\x0f",
         b"\x08" + b"\xff" * 11,
-        field(1, b"\x0a\x05ab") + field(3, "padding"),
-        field(1, field(5, "pod"), b"\x2a\x05ab") + field(3, "padding"),
+        field(1, field(1, "a"))[:-1],
     ],
-    ids=["field 0", "no such wire type", "endless number", "id past its option", "pod past its option"],
+    ids=["field 0", "no such wire type", "endless number", "cut short"],
 )
 def test_a_damaged_request_is_refused(data):
     with pytest.raises(DecodeError):
