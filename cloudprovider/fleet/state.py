@@ -48,6 +48,8 @@ class GroupState:
         self._disturbed = False
         """Something else has removed a member, so a reading that lacks our increase may be current."""
         self._growths: dict[str, tuple[int, Write]] = {}
+        self._unanswered_growth = 0
+        """Machines of recent increases that got no answer. A stale reading can show as many slots by chance."""
         self._named: Counter[str] = Counter()
         self._muted_at: dict[str, float] = {}
         self._cloud_minimum = 0
@@ -83,7 +85,8 @@ class GroupState:
     @property
     def least_size(self) -> int:
         """The cloud's size if every write that is in doubt, and every increase that it does not show, has failed."""
-        return min(self.size, self._shown) if self.in_doubt or self._expected.hides_growth else self.size
+        confirmed = max(self.size - self._unanswered_growth, self.live)
+        return min(confirmed, self._shown) if self.in_doubt or self._expected.hides_growth else confirmed
 
     @property
     def in_flight(self) -> bool:
@@ -200,6 +203,11 @@ class GroupState:
             for token, (count, write) in self._growths.items()
             if started_at < write.trusted_until + _FAILS_WITHIN
         }
+        self._unanswered_growth = sum(
+            count
+            for count, write in self._growths.values()
+            if not write.accepted and started_at <= write.trusted_until
+        )
         # A newcomer may be on its way out by the time that we first see it.
         staying |= self._members.keys() - before.keys() - self._removals.keys()
         if self._expected.hides_growth:

@@ -33,6 +33,16 @@ def test_an_increase_that_may_be_lost_makes_no_room_above_the_minimum(cloud):
     assert soak.totals()["machines removed"] == 0
 
 
+@pytest.mark.parametrize("cloud", ["aws", "aws-weighted"])
+def test_a_stale_read_of_slots_that_we_gave_up_does_not_confirm_a_lost_increase(cloud):
+    delete, increase = ("write", 1, [("delete", (0,))]), ("write", 1, [("increase", 1)])
+    at_minimum = [("look",), delete, ("wait", 40)]
+    given_up = [("stock", 1, False), increase, ("wait", 40), ("look",), ("write", 1, [("delete failed", 1)])]
+    lost = [("wait", 2), ("look",), ("fail", 1, "hang-up", "writes", 1), increase]
+    soak = play(cloud, SEED, [*at_minimum, *given_up, *lost, ("trail", 1, 20), delete])
+    assert (soak.totals()["machines removed"], soak.totals()["requests refused"]) == (1, 1)
+
+
 def test_a_newcomer_that_is_removed_before_we_see_it_is_not_bought_again():
     with closing(VirtualSoak("aws", SEED)) as soak:
         soak.write(1, [("increase", 3)])
