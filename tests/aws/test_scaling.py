@@ -402,7 +402,7 @@ class TestWeights:
         aws.fail(SET_DESIRED, HANG_UP)
         harness.increase("g", 1)
         aws.stale_reads = 100
-        with pytest.raises(Rejected):
+        with pytest.raises(Rejected, match="does not show our latest write"):
             harness.delete("g", [second.provider_id])
         assert len(aws.machines("g")) == 2
 
